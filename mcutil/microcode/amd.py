@@ -1,6 +1,5 @@
 """AMD's patches, bare and in Linux's containers, and the search for them by content."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from construct import Int8ul, Int16ul, Int32ul, Padding, Struct
 from mcutil import limits
 from mcutil.microcode.checksums import sum32
 from mcutil.microcode.headers import matches, shortfall
+from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor
 
@@ -38,10 +38,10 @@ _PATCH_SECTION = 1
 # A pattern that starts with a rare byte is the fastest, so this one starts at the 0x80 of the format.
 _ANCHOR = 9
 _CHIPSET = rb"(?:\0\0|\x22\x10).."
-_HEADER_PATTERN = re.compile(
-    rb"\x80(?<=[\0-\x49]\x20[\x01-\x31][\x01-\x13].{4}[\0-\x3f]\x80)"
+_HEADER_PATTERN = Marker(
+    b"\x80",
+    rb"(?<=[\0-\x49]\x20[\x01-\x31][\x01-\x13].{4}[\0-\x3f]\x80)"
     rb"(?=.{6}%b%b.{4}[\0\x01](?:\0\0\0|\xaa\xaa\xaa))" % (_CHIPSET, _CHIPSET),
-    re.DOTALL,
 )
 
 # Before encryption, a patch was a header, match registers, and `length` triads of operations.
@@ -82,7 +82,7 @@ def find_updates(data: bytes) -> Iterator[Found]:
 
 
 def starts_with_patch(data: bytes) -> bool:
-    return data.startswith(CONTAINER_MAGIC) or bool(_HEADER_PATTERN.match(data, _ANCHOR))
+    return data.startswith(CONTAINER_MAGIC) or _HEADER_PATTERN.is_at(data, _ANCHOR)
 
 
 def _has_triads(header: Any) -> bool:
@@ -139,7 +139,7 @@ def _equivalent_cpuids(data: bytes) -> defaultdict[int, list[int]]:
 
 
 def _equivalence_rows(data: bytes) -> Iterator[Any]:
-    for start, next_start in matches(re.compile(CONTAINER_MAGIC + rb"(?=.{4})", re.DOTALL), data):
+    for start, next_start in matches(Marker(CONTAINER_MAGIC, rb"(?=.{4})"), data):
         container = data[start:next_start]
         table = container[CONTAINER_HEADER.sizeof() :]
         table = table and table[: CONTAINER_HEADER.parse(container).table_size]

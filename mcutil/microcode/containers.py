@@ -3,7 +3,6 @@
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import field
 from typing import NamedTuple
 
 from mcutil.errors import InputError
@@ -26,7 +25,7 @@ class Member(NamedTuple):
     """`problem` says why an archive inside an archive stayed packed."""
 
     name: str
-    data: bytes = field(repr=False)
+    data: bytes
     problem: str | None = None
 
 

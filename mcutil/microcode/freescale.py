@@ -1,6 +1,5 @@
 """The microcode of Freescale's QUICC Engine and Frame Manager."""
 
-import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from functools import cached_property
 from construct import Bytes, Int8ub, Int16ub, Int32ub, Padding, Struct
 
 from mcutil.microcode.headers import matches, shortfall
+from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor
 
@@ -22,7 +22,7 @@ HEADER = Struct(
     "soc_minor" / Int8ub,
 )
 _ANCHOR = 4
-_HEADER_PATTERN = re.compile(rb"QEF\x01(?<=\0.{7}).{62}[\0\x01].{5}\0{4}", re.DOTALL)
+_HEADER_PATTERN = Marker(b"QEF\x01", rb"(?<=\0.{7}).{62}[\0\x01].{5}\0{4}")
 
 
 @dataclass(frozen=True)

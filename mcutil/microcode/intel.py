@@ -12,6 +12,7 @@ from construct import Int8ul, Int16ul, Int32sl, Int32ul, Padding, Struct
 from mcutil import limits
 from mcutil.microcode.checksums import sum32
 from mcutil.microcode.headers import match_starts, shortfall
+from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor, signed_revision
 
@@ -38,7 +39,7 @@ SYNTHETIC_MARK = b"mcutil synthetic update: not from Intel, no CPU will load it"
 _BCD = rb"[\0-\x09\x10-\x19\x20-\x29\x30-\x39\x40-\x49\x50-\x59\x60-\x69\x70-\x79\x80-\x89\x90-\x99]"
 _DATE = _BCD + rb"[\x19-\x29][\x01-\x31][\x01-\x13]"
 # Header type 1 (2 is an In-Field Scan image), a date, loader revision 1, a mask of eight bits.
-_HEADER_PATTERN = re.compile(rb"\x01\0\0\0(?=.{4}%b.{8}\x01\0\0\0.\0\0\0.{20})" % _DATE, re.DOTALL)
+_HEADER_PATTERN = Marker(b"\x01\0\0\0", rb"(?=.{4}%b.{8}\x01\0\0\0.\0\0\0.{20})" % _DATE)
 # Signed updates have a second header, which the signature covers: a zero, its length, its version.
 _INNER_HEADER = re.compile(rb"\0{4}..\0\0.[\0-\x0f][\x01-\x0f]\0(?P<revision>.{4})", re.DOTALL)
 
@@ -119,7 +120,7 @@ def _find_headers(data: bytes) -> Iterator[tuple[int, Any]]:
 
 
 def _header_at(data: bytes, offset: int) -> Any:
-    return _parse_header(data[offset : offset + HEADER_SIZE]) if _HEADER_PATTERN.match(data, offset) else None
+    return _parse_header(data[offset : offset + HEADER_SIZE]) if _HEADER_PATTERN.is_at(data, offset) else None
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,5 @@
 """The updates of VIA and Zhaoxin CPUs."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +8,7 @@ from construct import Bytes, Int8ul, Int16ul, Int32ul, Padding, Struct
 
 from mcutil.microcode.checksums import sum32
 from mcutil.microcode.headers import matches, shortfall
+from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor
 
@@ -26,7 +26,7 @@ HEADER = Struct(
     "total_size" / Int32ul,
     "name" / Bytes(12),
 )
-_HEADER_PATTERN = re.compile(rb"RRAS.{5}\x07[\x01-\x1f][\x01-\x0c].{8}\x01\0\0\0.{7}\0.{3}\0.{12}", re.DOTALL)
+_HEADER_PATTERN = Marker(b"RRAS", rb".{5}\x07[\x01-\x1f][\x01-\x0c].{8}\x01\0\0\0.{7}\0.{3}\0.{12}")
 
 
 @dataclass(frozen=True)
