@@ -40,7 +40,7 @@ def command(paths: tuple[Path, ...], deep: bool, as_json: bool) -> None:
     if as_json:
         # Each file's result becomes text where it is made, which keeps a long scan small.
         texts, errors = _scan_all(paths, _scan_to_json, deep)
-        click.echo(f'{{"files": [{", ".join(texts)}], "errors": {json.dumps(list(map(str, errors)))}}}')
+        _print_json(texts, errors)
     else:
         from mcutil.cli.scan_view import print_scan, print_scan_next_step
 
@@ -50,6 +50,13 @@ def command(paths: tuple[Path, ...], deep: bool, as_json: bool) -> None:
     for error in errors:
         output.complain(error)
     click.get_current_context().exit(output.Exit.USAGE if errors else output.Exit.DONE)
+
+
+def _print_json(texts: Sequence[str], errors: Sequence[InputError]) -> None:
+    click.echo('{"files": [', nl=False)
+    for index, text in enumerate(texts):
+        click.echo(f", {text}" if index else text, nl=False)
+    click.echo(f'], "errors": {json.dumps(list(map(str, errors)))}}}')
 
 
 def _scan_all(
@@ -74,13 +81,13 @@ def _mapper(paths: Sequence[Path]) -> Iterator[Any]:
     """`map`, over a process for each core where that pays."""
     workers = min(os.cpu_count() or 1, len(paths), _MOST_WORKERS)
     _catalog()
+    # Collections need not look at what is here by now. In a worker they would write to it, and so copy it.
+    gc.freeze()
     if workers < 2 or sum(path.stat().st_size for path in paths if path.is_file()) < _WORTH_SHARING:
         yield map
         return
     from concurrent.futures import ProcessPoolExecutor
 
-    # A collection in a worker would write to every inherited object, and so copy it.
-    gc.freeze()
     # Ctrl-C reaches the workers too, and each would print a traceback.
     pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
     try:
@@ -94,6 +101,9 @@ def _scan(path: Path, deep: bool, is_named: bool) -> list[ScannedFile] | InputEr
         results = scan_file(path, _catalog(), deep=deep)
     except InputError as error:
         return error
+    finally:
+        # construct leaves cycles behind that hold the bytes it parsed.
+        gc.collect(0)
     # What merely lies in a folder, such as a read-me, is not worth a word.
     return [each for each in results if is_named or each.updates or each.family != UNKNOWN]
 
