@@ -1,7 +1,10 @@
 """The compression that firmware uses, within the limits."""
 
+import importlib.util
 import lzma
 from enum import StrEnum
+from functools import cache
+from importlib.machinery import PathFinder
 from typing import Any
 
 from construct import Int8ul, Int32ul, Int64ul, Struct
@@ -70,8 +73,7 @@ class Unpacker:
 
 def pack_like(algorithm: Algorithm, stream: bytes, data: bytes) -> bytes:
     """The data, packed with the algorithm and the parameters of an existing stream."""
-    from uefi_firmware import efi_compressor
-
+    efi_compressor = _efi_compressor()
     if algorithm is Algorithm.EFI:
         return bytes(efi_compressor.EfiCompress(data, len(data)))
     if algorithm is Algorithm.TIANO:
@@ -117,8 +119,7 @@ def _filters(algorithm: Algorithm, header: Any) -> list[dict[str, int]]:
 
 
 def _unpack_efi(algorithm: Algorithm, header: Any, stream: bytes) -> bytes | None:
-    from uefi_firmware import efi_compressor
-
+    efi_compressor = _efi_compressor()
     if header.packed_size > len(stream) - EFI_HEADER.sizeof():
         return None
     decompress = (
@@ -129,3 +130,15 @@ def _unpack_efi(algorithm: Algorithm, header: Any, stream: bytes) -> bytes | Non
         return bytes(decompress(stream[:size], size))
     except Exception:  # The library raises nothing more specific.
         return None
+
+
+@cache
+def _efi_compressor() -> Any:
+    """uefi-firmware's C module alone. An import loads its parsers too, which takes as long as a scan."""
+    package = importlib.util.find_spec("uefi_firmware")
+    spec = package and PathFinder.find_spec("efi_compressor", package.submodule_search_locations)
+    if not (spec and spec.loader):
+        raise ModuleNotFoundError("No module named 'uefi_firmware.efi_compressor'")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
