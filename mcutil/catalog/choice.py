@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mcutil.catalog.facts import CpuName
 from mcutil.catalog.tables import read_names
@@ -18,8 +18,7 @@ _LINUX_NAME = re.compile(
 _REVISION = re.compile(r"(?:0x)?(?P<digits>[0-9a-f]{1,8})h?")
 
 
-@dataclass(frozen=True)
-class CpuChoice:
+class CpuChoice(NamedTuple):
     """What the user typed, and the CPUs that it can mean. A code name can mean several."""
 
     text: str

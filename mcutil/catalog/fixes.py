@@ -1,7 +1,7 @@
 """Which fixes a revision has."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from mcutil.catalog.catalog import Catalog
 from mcutil.catalog.facts import Certainty, Fix, Guidance, HazardKind, Ruling
@@ -24,8 +24,7 @@ class FixState(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
-class FixStatus:
+class FixStatus(NamedTuple):
     """`guidance` is the first revision with the fix, where the tables give one."""
 
     fix: Fix

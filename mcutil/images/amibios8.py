@@ -1,9 +1,8 @@
 """AMIBIOS8: a chain of modules, of which the one with id 0x11 holds the microcode."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from construct import Int8ul, Int16ul, Int32ul, Padding, Struct
 
@@ -41,8 +40,7 @@ _BOOT_BLOCK_SIZE = 0x10000
 _ONE_MIB = 1 << 20
 
 
-@dataclass(frozen=True)
-class Module:
+class Module(NamedTuple):
     id: int
     is_stored: bool
     span: range
@@ -111,7 +109,6 @@ class AmiBios8(Family):
             place=f"microcode {module.name}",
             space=range(body.start, body.stop - len(_TERMINATOR) * has_terminator),
             extent=module.span,
-            checksums=self.checksums(self.frame.layer),
             # Zeros and valid updates both sum to 0, so even sums that we do not know stay as they are.
             filler=b"\0",
             preferred_step=packing.TWO_KIB,

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from mcutil.errors import Refusal
 from mcutil.images import packing
-from mcutil.images.checksum import Checksum
 from mcutil.images.edit import Edit
 from mcutil.images.layer import Layer, PackedLayer
 from mcutil.images.spans import ERASED, subtract
@@ -26,11 +25,11 @@ class Room(StrEnum):
 
 
 class Placement(NamedTuple):
-    """`edits` apply to the file, and `start` is where the first update then lies in its layer."""
+    """`edits` apply to the area's layer, and `start` is where the first update then lies in it."""
 
     room: Room
     start: int
-    edits: tuple[Edit, ...]
+    edits: Sequence[Edit]
 
 
 class NoRoom(Refusal):
@@ -51,7 +50,6 @@ class Area:
     place: str
     space: range
     extent: range
-    checksums: Sequence[Checksum] = ()
     filler: bytes = ERASED
     preferred_step: int = packing.TIGHT
     partly_known: bool = False
@@ -97,7 +95,4 @@ class Area:
         edit = Edit(
             self.space.start, payload.ljust(len(self.space), self.filler), f"new contents of {self.name}"
         )
-        return self._placement(Room.REFILL, self.space.start, [edit])
-
-    def _placement(self, room: Room, start: int, edits: Sequence[Edit]) -> Placement:
-        return Placement(room, start, tuple(self.layer.lift(edits, self.checksums)))
+        return Placement(Room.REFILL, self.space.start, [edit])

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Self
+from typing import NamedTuple, Self
 
 from construct import Bytes, Const, Int8ul, Int16ul, Int32ul, Padding, Struct
 
@@ -42,8 +41,7 @@ _BOOT_BLOCK_SIZE = 0x2000
 _PAGE, _SUM_IN_PAGE = 0x1000, 0xFFE
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     name: str
     type: int
     span: range
@@ -127,7 +125,6 @@ class Award(Family):
                     place="module NCPUCODE.BIN",
                     space=space,
                     extent=space,
-                    checksums=sums,
                     partly_known=True,
                     obstacle=None
                     if sums_are_known

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Self
+from typing import NamedTuple, Self
 
 from construct import Const, Int32ub, Struct
 
@@ -34,8 +34,7 @@ _VERIFIED_BOOT_MARKS = (b"VBLOCK_A\0", b"\xadMdtHsh\x15")
 _FREE_HEADER_SIZE = HEADER.sizeof() + 4
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """`span` reaches to where the next entry can start."""
 
     name: str
@@ -59,14 +58,12 @@ class CbfsFile(Area):
         here = range(own.start, behind.span.stop)
         if edit := self._written_into(here, payload):
             room = Room.REFILL if len(payload) <= len(self.space) else Room.GROW
-            return self._placement(room, self.space.start, [edit])
+            return Placement(room, self.space.start, [edit])
         is_movable = _POSITION not in self.entry.attributes and self.entry.attributes.get(_ALIGNMENT, 1) <= 16
         for free in self._free_entries() if allow_move and is_movable else ():
             if edit := self._written_into(free.span, payload):
                 vacate = Edit(own.start, _free_entry(len(own)), "free entry")
-                return self._placement(
-                    Room.MOVE, free.span.start + self.space.start - own.start, [edit, vacate]
-                )
+                return Placement(Room.MOVE, free.span.start + self.space.start - own.start, [edit, vacate])
         raise NoRoom(self.name, self.space.start + len(payload) - here.stop)
 
     def _written_into(self, span: range, payload: bytes) -> Edit | None:

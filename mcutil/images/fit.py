@@ -1,7 +1,7 @@
 """The Firmware Interface Table, from which newer CPUs load microcode before the reset vector runs."""
 
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import IntEnum
 from itertools import islice
 from typing import NamedTuple
@@ -40,11 +40,10 @@ class Entry(NamedTuple):
     type: int
     address: int
     size: int
-    raw: bytes = field(repr=False)
+    raw: bytes
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     """`entries` leaves the header out. Their addresses hold in `memory`, which may be top-swapped."""
 
     memory: MemoryMap

@@ -1,15 +1,14 @@
 """What surrounds the firmware in a file: a capsule, a descriptor, other regions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mcutil.images import descriptor
 from mcutil.images.capsule import Capsule, parse_capsule
 from mcutil.images.layer import Layer
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     """`regions` is empty without a descriptor, and `bios` is then all that follows the capsule."""
 
     layer: Layer

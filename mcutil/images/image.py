@@ -1,14 +1,15 @@
 """A firmware image, parsed as far as it is asked about."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 from mcutil import limits
 from mcutil.errors import InputError
 from mcutil.images.area import Area
 from mcutil.images.compression import Unpacker
+from mcutil.images.edit import Edit
 from mcutil.images.families import families
 from mcutil.images.family import Family, Part, PartKind, part_at
 from mcutil.images.fit import Fit, find_fits, find_spare_fits
@@ -21,8 +22,7 @@ from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Update, Vendor
 
 
-@dataclass(frozen=True)
-class Located:
+class Located(NamedTuple):
     """`offset` is in the file: that of the update, or of the compressed module that holds it."""
 
     update: Update
@@ -128,6 +128,10 @@ class Image:
         """The newest revision that the image holds for this CPU."""
         updates = (each.update for each in self.updates)
         return max((each.revision for each in updates if each.serves(cpu) and not each.damage), default=None)
+
+    def lift(self, layer: Layer, edits: Sequence[Edit]) -> list[Edit]:
+        """The edits of the file that bring about these edits of a layer, and keep its checksums."""
+        return layer.lift(edits, self.family.checksums(layer))
 
     def parts(self, layer: Layer) -> list[Part]:
         """What the layer consists of, in order. Microcode takes its place from whatever surrounds it."""

@@ -1,6 +1,5 @@
 """From what the user downloaded to one whole image, or to the reason why there is none."""
 
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -32,11 +31,11 @@ def identify(data: bytes, unpacker: Unpacker | None = None) -> Image | Oddity:
     frame = parse_frame(data)
     image = recognise_image(frame, unpacker or Unpacker())
     if oddity := wrapper_oddity(frame):
-        return replace(oddity, image=image)
+        return oddity._replace(image=image)
     if image is None:
         return unknown_oddity(frame)
     if reason := image.family.incompleteness():
-        return replace(partial_dump(reason), image=image)
+        return partial_dump(reason)._replace(image=image)
     return image
 
 

@@ -1,7 +1,7 @@
 """Files that owners take for a BIOS image and that are none, or not a whole one."""
 
 import zlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mcutil.images import descriptor
 from mcutil.images.frame import Frame
@@ -13,8 +13,7 @@ _DUMP_INSTEAD = "Edit a dump of the chip instead, or load the microcode without 
 _SAMPLE_SIZE = 0x10000
 
 
-@dataclass(frozen=True)
-class Oddity:
+class Oddity(NamedTuple):
     """`kind` stands in for the family. `explanation` continues the sentence "The file is ..."."""
 
     kind: str

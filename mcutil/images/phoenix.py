@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Self
+from typing import NamedTuple, Self
 
 from construct import Bytes, Const, Int8ul, Int24ul, Int32ul, Padding, Struct
 
@@ -61,8 +60,7 @@ _MICROCODE = "C"
 _BOOT_BLOCK_SIZE = 0x8000
 
 
-@dataclass(frozen=True)
-class Module:
+class Module(NamedTuple):
     """`unpacked_size` is None for a stored module, and 0 for one packed in a way that we do not know."""
 
     letter: str
@@ -101,7 +99,6 @@ class Phoenix(Family):
                 place="microcode module",
                 space=module.body,
                 extent=module.body,
-                checksums=self.checksums(layer),
                 preferred_step=packing.TWO_KIB,
                 partly_known=True,
             )
@@ -154,7 +151,7 @@ class Phoenix(Family):
             if header.compression != _STORED:
                 is_readable = header.compression == _LH5 and self.memory.offset(header.next_fragment) is None
                 # The stream follows its unpacked size.
-                module = replace(module, body=body[4:], unpacked_size=header.unpacked_size * is_readable)
+                module = module._replace(body=body[4:], unpacked_size=header.unpacked_size * is_readable)
             yield module
             start = self.memory.offset(header.previous)
 
@@ -168,7 +165,7 @@ class Phoenix(Family):
             module = Module(chr(header.name[1]), span, span[len(raw) :])
             if header.attributes & _SUMS_DATA:
                 checksum = Checksum(f"checksum of {module.name}", start + _DATA_CHECKSUM_AT, (module.body,))
-                module = replace(module, checksum=checksum)
+                module = module._replace(checksum=checksum)
             yield module if header.type == _RAW_FILE else self._with_section(module)
 
     def _with_section(self, module: Module) -> Module:
@@ -181,6 +178,6 @@ class Phoenix(Family):
             section = COMPRESSED_SECTION.parse(raw)
             if section.type == 1:
                 stream = body[len(raw) :][: section.packed_size]
-                return replace(module, body=stream, unpacked_size=section.unpacked_size)
+                return module._replace(body=stream, unpacked_size=section.unpacked_size)
             body = body[max(section.size, 4) :]
         return module

@@ -29,7 +29,7 @@ class SlotArea(Area):
             vacated.remove(slot)
             edits.append(Edit(slot.offset, update.data.ljust(size, b"\0"), "microcode"))
         edits += [Edit(found.offset, self.filler * len(found.update.data), "microcode") for found in vacated]
-        return self._placement(Room.REFILL, self.space.start, edits)
+        return Placement(Room.REFILL, self.space.start, edits)
 
     def _slot_size(self, found: Found, step: int) -> int:
         following = (each.offset for each in self.found if each.offset > found.offset)

@@ -1,7 +1,7 @@
 """All microcode in a file of any kind: an image, an update, an archive of them, an installer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mcutil.errors import InputError
 from mcutil.images.compression import Unpacker
@@ -15,8 +15,7 @@ from mcutil.microcode.search import find_updates
 MICROCODE = "microcode"
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     """`family` is a firmware family, "microcode" for updates alone, or the kind of an Oddity."""
 
     name: str
@@ -48,11 +47,11 @@ def _survey_package(package: Survey, data: bytes, budget: Budget, *, deep: bool)
             part = _survey_leaf(member.name, member.data, Unpacker(budget), deep=deep)
             updates = [each.update for each in part.updates]
             if updates and all(updates != [each.update for each in other.updates] for other in inside):
-                inside.append(replace(package, name=part.name, updates=part.updates))
+                inside.append(package._replace(name=part.name, updates=part.updates))
     except UnsafeInput:
         raise
     except InputError as error:
-        package = replace(package, notes=(*package.notes, str(error)))
+        package = package._replace(notes=(*package.notes, str(error)))
     return inside or [package]
 
 

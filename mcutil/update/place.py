@@ -58,8 +58,9 @@ def place(original: Image, refills: Sequence[Refill], *, allow_move: bool, guess
             raise Refusal(f"After another edit, mcutil no longer finds {refill.area.name}.")
         step = area.steps[min(guess, len(area.steps) - 1)]
         placement = area.place_updates(refill.updates, step, allow_move=allow_move)
-        edits += filter(None, (edit.trimmed(image.data) for edit in placement.edits))
-        image = _with_edits(image, placement.edits)
+        lifted = image.lift(area.layer, placement.edits)
+        edits += filter(None, (edit.trimmed(image.data) for edit in lifted))
+        image = _with_edits(image, lifted)
         placed.append(Placed(refill.area, placement.room, placement.start))
     starts = {each.area.space.start: each.start for each in placed if each.area.layer is original.frame.layer}
     relinks = relink_fits(original, image, starts)

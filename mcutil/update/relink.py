@@ -18,13 +18,12 @@ def relink_fits(old: Image, new: Image, starts: Mapping[int, int]) -> list[Edit]
     for fit in (*old.fits, *old.spare_fits):
         before = fit.addresses(EntryType.MICROCODE)
         addresses = list(dict.fromkeys(_addresses(old, new, fit, starts)))
-        now = replace(fit, memory=replace(fit.memory, data=new.data))
+        now = fit._replace(memory=replace(fit.memory, data=new.data))
         slots = [at for at in before if fit.is_empty_slot(at) and now.is_empty_slot(at)]
         after = [*addresses, *slots][: max(len(before), len(addresses))]
         if sorted(after) != sorted(before) or (fit.checksum_is_wrong and fit in old.fits):
             edits.append(_rewrite(new, fit, after))
-    layer = new.frame.layer
-    return layer.lift(edits, new.family.checksums(layer)) if edits else []
+    return new.lift(new.frame.layer, edits) if edits else []
 
 
 def _addresses(old: Image, new: Image, fit: Fit, starts: Mapping[int, int]) -> Iterator[int]:

@@ -52,11 +52,11 @@ def patched(data, offset, new):
 def mended(data, offset, new):
     """With the bytes replaced, and the checksums around them kept right."""
     image = parse_image(data)
-    layer = image.frame.layer
-    return apply_edits(data, layer.lift([Edit(offset, new, "test")], image.family.checksums(layer)))
+    return apply_edits(data, image.lift(image.frame.layer, [Edit(offset, new, "test")]))
 
 
 def refilled(data, updates, area=0, step=16):
     """As a careless tool would do it: one area only, and not the FIT."""
-    placement = parse_image(data).areas[area].place_updates(updates, step, allow_move=False)
-    return apply_edits(data, placement.edits)
+    image = parse_image(data)
+    placement = image.areas[area].place_updates(updates, step, allow_move=False)
+    return apply_edits(data, image.lift(image.areas[area].layer, placement.edits))

@@ -43,7 +43,6 @@ def bare_runs(tree: Tree, memory: MemoryMap, updates: Sequence[Found]) -> Iterat
             place="run of updates",
             space=space,
             extent=space,
-            checksums=tree.checksums,
             partly_known=True,
             obstacle=tree.seal_around(start),
         )

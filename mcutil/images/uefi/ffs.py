@@ -1,8 +1,8 @@
 """The files inside a firmware volume."""
 
 import struct
-from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import NamedTuple
 from uuid import UUID
 
 from mcutil.images.checksum import Checksum
@@ -43,9 +43,8 @@ class FileType(IntEnum):
 RUNS_IN_PLACE = {FileType.SECURITY_CORE, FileType.PEI_CORE, FileType.PEI_MODULE, FileType.COMBINED_MODULE}
 
 
-@dataclass(frozen=True)
-class File:
-    raw_guid: bytes = field(repr=False)
+class File(NamedTuple):
+    raw_guid: bytes
     type: int
     attributes: int
     state: int

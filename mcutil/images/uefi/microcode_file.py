@@ -26,7 +26,7 @@ class MicrocodeFile(Area):
         if len(payload) <= len(self.space):
             return super().place_updates(updates, step, allow_move=allow_move)
         trailer = self.layer.data[self.space.stop : self.slot.file.body.stop]
-        return self._placement(*self.slot.resize(payload, trailer, self.name, allow_move=allow_move))
+        return Placement(*self.slot.resize(payload, trailer, self.name, allow_move=allow_move))
 
 
 def microcode_files(tree: Tree, preferred_step: int) -> Iterator[MicrocodeFile]:
@@ -44,7 +44,6 @@ def microcode_files(tree: Tree, preferred_step: int) -> Iterator[MicrocodeFile]:
             place=tree.layer.qualify("microcode file"),
             space=range(file.body.start, file.body.stop - TRAILER_SIZE * has_trailer),
             extent=slot.extent,
-            checksums=tree.checksums,
             preferred_step=preferred_step,
             obstacle=slot.obstacle or tree.seal_around(file.span.start),
             slot=slot,

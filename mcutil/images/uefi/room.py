@@ -1,7 +1,7 @@
 """Giving a file a new size or place in its volume without moving any other."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mcutil.images.area import NoRoom, Room
 from mcutil.images.edit import Edit
@@ -14,8 +14,7 @@ _ROM_HOLE_TAIL = bytes.fromhex("ca05 c10f dc11 9011 00173153eba8")
 _UPDATE_ALIGNMENT = 16
 
 
-@dataclass(frozen=True)
-class _Gap:
+class _Gap(NamedTuple):
     """Bytes that may be overwritten: pad files, free space and the file itself, one after the other.
 
     It ends with `pad`, whose data from `span.stop` on must stay where it is, or it is `open_ended`
@@ -36,8 +35,7 @@ class _Gap:
         return self.span.stop - ffs.HEADER_SIZE * self.ends_in_data
 
 
-@dataclass(frozen=True)
-class FileSlot:
+class FileSlot(NamedTuple):
     """A file in its volume. `reserved` are offsets that look erased but that something refers to."""
 
     volume: Volume
@@ -67,7 +65,7 @@ class FileSlot:
         old, size = self.extent, ffs.HEADER_SIZE + len(content) + len(trailer)
         gaps = list(self._gaps())
         own = next(gap for gap in gaps if old.start in gap.span)
-        onward = replace(own, span=range(old.start, own.span.stop))
+        onward = own._replace(span=range(old.start, own.span.stop))
         attempts = [(Room.GROW, onward, old.start)]
         if allow_move and not self.file.attributes & ffs.FIXED_ADDRESS:
             attempts += [(Room.MOVE, gap, self._first_start(gap)) for gap in gaps]
@@ -102,7 +100,7 @@ class FileSlot:
         gap = None
         for piece in self._pieces():
             if gap and gap.span.stop == piece.span.start and not gap.ends_in_data:
-                gap = replace(piece, span=range(gap.span.start, piece.span.stop))
+                gap = piece._replace(span=range(gap.span.start, piece.span.stop))
                 continue
             if gap:
                 yield gap
