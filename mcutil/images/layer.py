@@ -42,6 +42,11 @@ class PackedLayer(Layer):
     parent: Layer = field(repr=False)
     wrapper: range
 
+    @property
+    def stream(self) -> range:
+        """The part of the wrapper that is compressed. Most wrappers hold no more than a header besides."""
+        return self.wrapper
+
     def in_file(self, span: range) -> range:
         return self.parent.in_file(self.wrapper)
 

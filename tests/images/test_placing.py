@@ -90,8 +90,33 @@ def test_file_whose_address_is_stored_elsewhere_is_not_moved(catalog):
     image = parse_image(board())
     address = image.family.memory.address(image.areas[0].space.start)
     holder = module("Pcd", FileType.DRIVER, struct.pack("<I", address))
-    with pytest.raises(Refusal, match="its address is also stored"):
+    with pytest.raises(Refusal, match=f"its address {address:#x} is also stored"):
         updated(board(compressed_files=[holder]), catalog, allow_move=True)
+
+
+def pointing_at(index, where, **layout):
+    """A board with a module that holds the address of one update."""
+    image = parse_image(board(**layout))
+    address = image.family.memory.address(image.areas[0].found[index].offset)
+    return board(**{where: [module("Pcd", FileType.DRIVER, struct.pack("<I", address))]}, **layout)
+
+
+@pytest.mark.parametrize("where", ["files", "compressed_files"])
+@pytest.mark.parametrize("room", [{"spare": 8192}, {"pad_behind": 8192}])
+def test_update_whose_address_is_stored_elsewhere_is_not_shifted(catalog, where, room):
+    with pytest.raises(Refusal, match="would change its place, but its address 0xff"):
+        updated(pointing_at(1, where, **room), catalog)
+    assert updated(pointing_at(1, where, **room), catalog, cpus=cpus("306a9")).edits
+    assert updated(pointing_at(0, where, **room), catalog).edits
+
+
+def test_address_that_a_compressed_stream_spells_by_chance_hinders_nothing(catalog):
+    image = parse_image(board(spare=8192))
+    address = struct.pack("<I", image.family.memory.address(image.areas[0].found[1].offset))
+    whole = compressed_volume_file(VolumeBuilder().build(), Algorithm.LZMA)
+    section = whole[ffs.HEADER_SIZE + sections.HEADER.size :] + address
+    holder = ffs.build_file(UUID(int=7), FileType.VOLUME_IMAGE, sections.build_section(whole[27], section))
+    assert updated(board(spare=8192, files=[holder]), catalog).edits
 
 
 def test_file_with_a_fixed_address_is_not_moved(catalog):

@@ -120,6 +120,10 @@ class SectionLayer(PackedLayer):
     section: Section
     algorithm: Algorithm
 
+    @property
+    def stream(self) -> range:
+        return self.section.body
+
     def lift(self, edits: Sequence[Edit], checksums: Sequence[Checksum]) -> list[Edit]:
         outer, section, holder = self.parent.data, self.section, self.holder
         if holder is None or section not in sections.parse_sections(outer, holder.file.body):

@@ -1,0 +1,54 @@
+"""Absolute addresses that would lead astray after an edit. Only those in the FIT are rewritten."""
+
+import re
+from collections.abc import Iterator, Set
+from itertools import groupby
+
+from mcutil.images.area import Area, Room
+from mcutil.images.image import Image
+from mcutil.images.layer import Layer, PackedLayer
+from mcutil.microcode.intel import HEADER_SIZE
+from mcutil.microcode.marker import Marker
+from mcutil.update.place import Placed
+
+
+def stale_pointers(original: Image, edited: Image, placed: Placed) -> Iterator[str]:
+    """Each address, and where the original stores it."""
+    area = placed.area
+    if area.layer is not original.frame.layer:
+        return
+    addresses = set(map(original.family.memory.address, _vacated(edited, placed)))
+    for layer in original.layers:
+        for hit, address in _stored(layer.data, addresses):
+            if not any(hit in span for span in _holds_no_pointer(original, layer, area)):
+                yield f"{address:#x} is also stored {layer.qualify(f'at {hit:#x}')}"
+
+
+def _vacated(edited: Image, placed: Placed) -> Iterator[int]:
+    """The offsets at which firmware would no longer find what it did."""
+    area = placed.area
+    if placed.room is Room.MOVE:
+        # A loader that reads no header goes straight to the data.
+        yield from (area.extent.start, area.space.start, *(each.offset + HEADER_SIZE for each in area.found))
+    now = {found.offset: found.update.variants for found in edited.frame.layer.found}
+    for offset, update in area.found:
+        # The address of the first update stands for the run, whichever comes first now.
+        if offset != area.space.start and update.variants.isdisjoint(now.get(offset, ())):
+            yield offset
+
+
+def _stored(data: bytes, addresses: Set[int]) -> Iterator[tuple[int, int]]:
+    """Where each lies. Those with the same upper half share one pass."""
+    for upper, group in groupby(sorted(addresses), key=lambda address: address >> 16):
+        spellings = b"|".join(re.escape(address.to_bytes(4, "little")) for address in group)
+        for hit in Marker(upper.to_bytes(2, "little"), b"(?<=%b)" % spellings).offsets(data, 0, len(data)):
+            yield hit - 2, int.from_bytes(data[hit - 2 : hit + 2], "little")
+
+
+def _holds_no_pointer(image: Image, layer: Layer, area: Area) -> Iterator[range]:
+    """A compressed stream spells addresses by chance. What it unpacks to is searched."""
+    yield from (
+        each.stream for each in image.layers if isinstance(each, PackedLayer) and each.parent is layer
+    )
+    if layer is area.layer:
+        yield from (area.extent, *(fit.span for fit in (*image.fits, *image.spare_fits)))
