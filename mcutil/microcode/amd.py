@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from construct import Int8ul, Int16ul, Int32ul, Padding, Struct
 
 from mcutil import limits
 from mcutil.microcode.checksums import sum32
-from mcutil.microcode.headers import matches, shortfall
+from mcutil.microcode.headers import matches
 from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor
@@ -53,16 +51,8 @@ _ZEN3_FORMAT = 0x8005
 _DATES = {0x03000027: "2011-12-09", 0x07030106: "2018-02-09", 0x08001105: "2017-01-04"}
 
 
-@dataclass(frozen=True)
 class AmdUpdate(Update):
-    """`data` is shorter than `total_size` where the patch was cut short."""
-
-    total_size: int
-
-    @cached_property
-    def damage(self) -> str | None:
-        if cut := shortfall(self.data, self.total_size):
-            return cut
+    def _checksum_damage(self) -> str | None:
         header = HEADER.parse(self.data)
         if _has_triads(header) and sum32(self.data[_TRIADS_START : _size(header)]) != header.checksum:
             return "its checksum is wrong"

@@ -3,11 +3,10 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from construct import Bytes, Int8ub, Int16ub, Int32ub, Padding, Struct
 
-from mcutil.microcode.headers import matches, shortfall
+from mcutil.microcode.headers import matches
 from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor
@@ -30,12 +29,8 @@ class FreescaleUpdate(Update):
     """The SoC stands in for the CPUID and revision: model 1021 r1.0 reads as 0x1021, revision 0x100."""
 
     name: str
-    total_size: int
 
-    @cached_property
-    def damage(self) -> str | None:
-        if cut := shortfall(self.data, self.total_size):
-            return cut
+    def _checksum_damage(self) -> str | None:
         # CRC-32 without the usual inversion at either end.
         crc = zlib.crc32(self.data[:-4], 0xFFFFFFFF) ^ 0xFFFFFFFF
         return None if crc == int.from_bytes(self.data[-4:]) else "its checksum is wrong"

@@ -18,7 +18,3 @@ def matches(marker: Marker, data: bytes) -> list[tuple[int, int | None]]:
     """Where each match starts, and where the next does. Reading no further keeps the work linear."""
     starts = match_starts(marker, data)
     return list(zip_longest(starts, starts[1:]))
-
-
-def shortfall(data: bytes, total_size: int) -> str | None:
-    return f"it is cut short, at {len(data):,} of {total_size:,} bytes" if len(data) < total_size else None

@@ -11,7 +11,7 @@ from construct import Int8ul, Int16ul, Int32sl, Int32ul, Padding, Struct
 
 from mcutil import limits
 from mcutil.microcode.checksums import sum32
-from mcutil.microcode.headers import match_starts, shortfall
+from mcutil.microcode.headers import match_starts
 from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor, signed_revision
@@ -46,15 +46,11 @@ _INNER_HEADER = re.compile(rb"\0{4}..\0\0.[\0-\x0f][\x01-\x0f]\0(?P<revision>.{4
 
 @dataclass(frozen=True)
 class IntelUpdate(Update):
-    """`data` is shorter than `total_size` where the update was cut short."""
+    """`data_size` leaves out the header and the table of extended signatures."""
 
     data_size: int
-    total_size: int
 
-    @cached_property
-    def damage(self) -> str | None:
-        if cut := shortfall(self.data, self.total_size):
-            return cut
+    def _checksum_damage(self) -> str | None:
         if sum32(self.data[: HEADER_SIZE + self.data_size]):
             return "its checksum is wrong"
         return self._extended_table_damage()

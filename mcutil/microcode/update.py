@@ -1,6 +1,7 @@
 """What the updates of all vendors have in common."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -17,14 +18,18 @@ class Vendor(StrEnum):
 
 
 @dataclass(frozen=True)
-class Update:
-    """One microcode update. `signatures` starts with that of the header; `date` is YYYY-MM-DD or empty."""
+class Update(ABC):
+    """One microcode update. `signatures` starts with that of the header; `date` is YYYY-MM-DD or empty.
+
+    `data` is shorter than `total_size` where the update was cut short.
+    """
 
     vendor: Vendor
     signatures: tuple[Signature, ...]
     revision: int
     date: str
     data: bytes = field(repr=False)
+    total_size: int
 
     @property
     def signature(self) -> Signature:
@@ -52,10 +57,15 @@ class Update:
     def is_synthetic(self) -> bool:
         return False
 
-    @property
+    @cached_property
     def damage(self) -> str | None:
         """What is wrong with the bytes, as far as the format lets anyone but the CPU tell."""
-        return None
+        if len(self.data) < self.total_size:
+            return f"it is cut short, at {len(self.data):,} of {self.total_size:,} bytes"
+        return self._checksum_damage()
+
+    @abstractmethod
+    def _checksum_damage(self) -> str | None: ...
 
     @cached_property
     def sha256(self) -> str:

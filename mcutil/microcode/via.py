@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from construct import Bytes, Int8ul, Int16ul, Int32ul, Padding, Struct
 
 from mcutil.microcode.checksums import sum32
-from mcutil.microcode.headers import matches, shortfall
+from mcutil.microcode.headers import matches
 from mcutil.microcode.marker import Marker
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.update import Found, Update, Vendor
@@ -34,12 +33,8 @@ class ViaUpdate(Update):
     """Most have revision 0, and differ by name and date."""
 
     name: str
-    total_size: int
 
-    @cached_property
-    def damage(self) -> str | None:
-        if cut := shortfall(self.data, self.total_size):
-            return cut
+    def _checksum_damage(self) -> str | None:
         return "its checksum is wrong" if sum32(self.data) else None
 
 
