@@ -18,6 +18,7 @@ from mcutil.early import uefi
 from mcutil.early.initrd import write_initrd
 from mcutil.early.selection import Selection, select_updates
 from mcutil.machine import identity
+from mcutil.microcode.update import hex_or_none
 from mcutil.update.request import Pin, Request
 
 _PROBE_PAUSE = 30
@@ -173,7 +174,7 @@ def _json(
             "vendor": each.update.vendor,
             "cpuid": hex(each.cpu.cpuid),
             "platforms": hex(each.cpu.platforms),
-            "revision": output.hex_or_none(each.update.revision),
+            "revision": hex_or_none(each.update.revision),
             "date": each.update.date,
             "sha256": each.update.sha256,
         }
@@ -197,7 +198,7 @@ def _show(
     table = screen.table("CPU", "Name", "Revision", "Date")
     for each in selection.choices:
         table.add_row(
-            str(each.cpu), catalog.name(each.cpu), output.hex_or_none(each.update.revision), each.update.date
+            str(each.cpu), catalog.name(each.cpu), hex_or_none(each.update.revision), each.update.date
         )
     if selection.choices:
         screen.console.print(table, "")

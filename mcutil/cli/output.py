@@ -11,7 +11,6 @@ from enum import IntEnum
 import click
 
 from mcutil.errors import McutilError
-from mcutil.microcode.update import format_revision
 
 JSON_WANTED = "mcutil.json"
 
@@ -35,11 +34,6 @@ def shell_command(words: Iterable[object]) -> str:
         return shlex.join(arguments)
     # Quotes keep both cmd and PowerShell from reading & or ( in a name; no Windows name can hold one itself.
     return " ".join(word if re.fullmatch(r"[\w.:=/\\-]+", word) else f'"{word}"' for word in arguments)
-
-
-def hex_or_none(value: int | None) -> str | None:
-    """How JSON gives a CPUID, a mask or a revision."""
-    return None if value is None else format_revision(value)
 
 
 def print_json(result: Mapping[str, object]) -> None:

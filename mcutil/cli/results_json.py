@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from mcutil.catalog.fixes import FixStatus
-from mcutil.cli.output import hex_or_none
 from mcutil.images.scan import ScannedFile, ScannedUpdate
 from mcutil.microcode.signature import Signature
-from mcutil.microcode.update import Vendor
+from mcutil.microcode.update import Vendor, hex_or_none
 
 if TYPE_CHECKING:
     from mcutil.rehearsal.run import Run

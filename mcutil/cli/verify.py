@@ -14,6 +14,7 @@ from mcutil.machine.evidence import Evidence, load_evidence, save_evidence
 from mcutil.machine.expect import check_expectation
 from mcutil.machine.judge import judge
 from mcutil.machine.report_json import report_json
+from mcutil.microcode.update import hex_or_none
 
 _STATUS = {True: output.Exit.DONE, False: output.Exit.FINDING, None: output.Exit.INCONCLUSIVE}
 
@@ -132,7 +133,7 @@ def _json(answer: Answer) -> dict[str, object]:
     if expectation := answer.expectation:
         result["expect"] = {
             "outcome": expectation.outcome,
-            "revision": output.hex_or_none(expectation.revision),
+            "revision": hex_or_none(expectation.revision),
             "reason": expectation.reason,
         }
     if answer.required:

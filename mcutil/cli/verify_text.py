@@ -13,7 +13,7 @@ from mcutil.machine.answer import Answer
 from mcutil.machine.cpuid import Feature
 from mcutil.machine.facts import Stage
 from mcutil.machine.report import FixReport, LoadedBy, Remedy, Report
-from mcutil.microcode.update import format_revision
+from mcutil.microcode.update import format_revision, hex_or_none
 
 _STYLES = {True: screen.GOOD, False: screen.BAD, None: screen.DOUBT}
 _ANSWERS = {True: "yes", False: "no", None: "?"}
@@ -61,9 +61,7 @@ def show_table(rows: Sequence[tuple[Path, Answer | InputError]]) -> None:
         verdicts += [
             styled(f"{each.fix}: {_ANSWERS[each.is_met]}", _STYLES[each.is_met]) for each in row.required
         ]
-        numbers = (
-            output.hex_or_none(each) or "?" for each in (report.facts.cpuid, firmware, timeline.running)
-        )
+        numbers = (hex_or_none(each) or "?" for each in (report.facts.cpuid, firmware, timeline.running))
         table.add_row(str(source), *numbers, report.loaded_by.value, styled("\n").join(verdicts))
     screen.console.print(table)
     screen.warnings(str(row) for _, row in rows if isinstance(row, InputError))
@@ -114,7 +112,7 @@ def _answers(report: Report) -> Iterator[Row]:
         "running": timeline.running,
         "newest known": report.newest,
     }
-    yield "Revision", ", ".join(f"{name} {output.hex_or_none(revisions[name]) or '?'}" for name in revisions)
+    yield "Revision", ", ".join(f"{name} {hex_or_none(revisions[name]) or '?'}" for name in revisions)
     yield "Loaded by", _with_evidence(report.loaded_by, timeline.loaded_by.evidence)
     ibpb = report.ibpb
     yield "IBPB in use", _with_evidence(_ANSWERS[ibpb.value], ibpb.evidence) if ibpb else "not known"

@@ -24,7 +24,6 @@ _SETTINGS = Struct(
 )
 _SETTINGS_AT, _FIT_POINTER_AT, _BOOT_VOLUME_AT = 0x1A0, 0x1C0, 0x1FC
 AP_STUB = bytes.fromhex("ead0ff00f0 000000000000000000 272d")
-_FIT_FILE = UUID("b52282ee-9b66-44b9-b1cf-7e5040f787c1")
 _ME_END, _NVRAM_SIZE = 0x8000, 0x8000
 _BODY_ON_16_BYTES = 0x08
 
@@ -125,7 +124,7 @@ def _boot_volume(board: Board, address: int, main_address: int) -> bytes:
         strides = (align_up(len(update.data), board.step) for update in board.updates[:-1])
         table = fit.build_table(list(accumulate(strides, initial=first)), board.other_fit_entries)
         body = table + ERASED * fit.ENTRY_SIZE * board.spare_fit_entries
-        file = ffs.build_file(_FIT_FILE, FileType.RAW, body, attributes=_attributes(board))
+        file = ffs.build_file(ffs.FIT_FILE, FileType.RAW, body, attributes=_attributes(board))
         fit_address = address + boot.add(file, aligned=True)
 
     guid = _microcode_guid(board)

@@ -5,10 +5,9 @@ from uuid import UUID
 from mcutil.flash.blocks import cut
 from mcutil.images.frame import Frame
 from mcutil.images.spans import is_blank
-from mcutil.images.uefi.ffs import FileType
+from mcutil.images.uefi.ffs import AMI_VARIABLES_FILE, FileType
 from mcutil.images.uefi.volume import NVRAM, find_volumes
 
-_AMI_VARIABLES = UUID("cef5b9a3-476d-497f-9fdc-e98143e0422c")
 _AMI_SERIAL_NUMBERS = UUID("fd44820b-f1ab-41c0-ae4e-0c55556eb9bd")
 _PLACEHOLDER_MAC = bytes.fromhex("888888888788")
 # No maker's download holds these variables, and every board that has started does.
@@ -21,7 +20,7 @@ def settings(data: bytes, bios: range) -> list[range]:
         range(volume.span.start, volume.content.stop)
         for volume in find_volumes(data, bios)
         if volume.file_system == NVRAM
-        or {file.guid for file in volume.files if file.type != FileType.PAD} == {_AMI_VARIABLES}
+        or {file.guid for file in volume.files if file.type != FileType.PAD} == {AMI_VARIABLES_FILE}
     ]
 
 

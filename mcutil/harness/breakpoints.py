@@ -8,7 +8,8 @@ from construct import Int16ul, Int32ul, Int64ul, Padding, Pointer, Struct, this
 from mcutil.early import uefi
 from mcutil.harness.gdb import Register, Stub
 from mcutil.harness.kernel import KernelMap
-from mcutil.harness.model import CPUID, RDMSR, WRMSR, Model
+from mcutil.harness.model import Model
+from mcutil.rehearsal.cpu import CPUID, RDMSR, WRMSR
 
 _INSTRUCTIONS = re.compile(b"|".join(map(re.escape, (CPUID, RDMSR, WRMSR))))
 

@@ -8,9 +8,8 @@ from mcutil.catalog.facts import Fix, HazardKind
 from mcutil.catalog.fixes import FixState, fix_status
 from mcutil.harness.gdb import Register, Stub
 from mcutil.microcode.signature import Signature
-from mcutil.rehearsal.cpu import MSR_REVISION, MSR_UPDATE_TRIGGER, ModelCpu
+from mcutil.rehearsal.cpu import CPUID, MSR_REVISION, MSR_UPDATE_TRIGGER, RDMSR, WRMSR, ModelCpu
 
-CPUID, RDMSR, WRMSR = b"\x0f\xa2", b"\x0f\x32", b"\x0f\x30"
 _LOW_HALF = 0xFFFFFFFF
 _FEATURE_LEAF = 7
 # In CPUID.(7,0):EDX: IBRS/IBPB and STIBP; L1D_FLUSH and SSBD; MD_CLEAR.

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
-from uuid import UUID
 
 from mcutil import files
 from mcutil.errors import InputError
@@ -11,12 +10,10 @@ from mcutil.images import fit
 from mcutil.images.memory import FOUR_GIB, MemoryMap
 from mcutil.images.spans import align_up
 from mcutil.images.uefi import ffs
+from mcutil.images.uefi.microcode_file import EDK2_MICROCODE_FILE
 from mcutil.images.uefi.volume import find_volumes
 from mcutil.rehearsal.cpu import UPDATE_ALIGNMENT
 
-# The names that these files have in EDK II's platforms.
-_MICROCODE_FILE = UUID("197db236-f856-4924-90f8-cdf12fb875f3")
-_FIT_FILE = UUID("b52282ee-9b66-44b9-b1cf-7e5040f787c1")
 _SECTOR_SIZE = 4096
 
 
@@ -49,8 +46,8 @@ def with_microcode(image: bytes, updates: Sequence[bytes]) -> bytes:
     body = (
         bytes(table_at - room.start - ffs.HEADER_SIZE) + table + bytes(first_at - ffs.HEADER_SIZE - table_end)
     )
-    added = ffs.build_file(_FIT_FILE, ffs.FileType.RAW, body)
-    added += ffs.build_file(_MICROCODE_FILE, ffs.FileType.RAW, b"".join(updates))
+    added = ffs.build_file(ffs.FIT_FILE, ffs.FileType.RAW, body)
+    added += ffs.build_file(EDK2_MICROCODE_FILE, ffs.FileType.RAW, b"".join(updates))
     if len(added) > len(room):
         raise InputError(
             f"No volume of the firmware has the {len(added):,} free bytes that the microcode needs."

@@ -3,7 +3,7 @@
 from mcutil.machine.cpuid import Feature
 from mcutil.machine.facts import Stage
 from mcutil.machine.report import Report
-from mcutil.microcode.update import format_revision
+from mcutil.microcode.update import hex_or_none
 
 
 def report_json(report: Report) -> dict[str, object]:
@@ -12,15 +12,15 @@ def report_json(report: Report) -> dict[str, object]:
     return {
         "verdict": report.verdict.value,
         "loaded_by": report.loaded_by.value,
-        "cpuid": _hex(facts.cpuid),
-        "running_revision": _hex(timeline.running),
-        "firmware_revision": _hex(firmware.value if firmware else None),
+        "cpuid": hex_or_none(facts.cpuid),
+        "running_revision": hex_or_none(timeline.running),
+        "firmware_revision": hex_or_none(firmware.value if firmware else None),
         "ibpb_in_use": report.ibpb.value if report.ibpb else None,
         "reason": report.reason,
         "loader": arrival.loader if arrival else None,
-        "boot_revision": _hex(timeline.at_boot),
-        "newest_revision": _hex(report.newest),
-        "platform": _hex(facts.platform),
+        "boot_revision": hex_or_none(timeline.at_boot),
+        "newest_revision": hex_or_none(report.newest),
+        "platform": hex_or_none(facts.platform),
         "vendor": facts.vendor,
         "cpu_name": report.cpu_name or None,
         "cpu_brand": facts.brand,
@@ -38,7 +38,7 @@ def report_json(report: Report) -> dict[str, object]:
         "mitigations": dict(sorted(facts.vulnerabilities.items())),
         "settings": list(facts.settings),
         "loads": [
-            {"stage": _stage(load.stage), "loader": load.loader, "revision": _hex(load.revision)}
+            {"stage": _stage(load.stage), "loader": load.loader, "revision": hex_or_none(load.revision)}
             for load in timeline.loads
         ],
         "fixes": {
@@ -64,7 +64,3 @@ def report_json(report: Report) -> dict[str, object]:
 
 def _stage(stage: Stage) -> str:
     return stage.name.lower().replace("_", "-")
-
-
-def _hex(value: int | None) -> str | None:
-    return None if value is None else format_revision(value)

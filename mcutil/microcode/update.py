@@ -97,3 +97,8 @@ def signed_revision(raw: int) -> int:
 def format_revision(revision: int) -> str:
     """As the header and the operating system show it: unsigned hex."""
     return hex(revision & 0xFFFFFFFF)
+
+
+def hex_or_none(value: int | None) -> str | None:
+    """How JSON gives a CPUID, a mask or a revision."""
+    return None if value is None else format_revision(value)

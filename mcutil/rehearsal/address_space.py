@@ -8,9 +8,9 @@ import unicorn
 
 from mcutil.images.memory import FOUR_GIB, MemoryMap
 from mcutil.images.spans import merge
+from mcutil.rehearsal.cpu import RDMSR
 
-WRMSR, RDMSR = b"\x0f\x30", b"\x0f\x32"
-# Those two, and a jump to itself.
+# WRMSR, RDMSR, and a jump to itself.
 _WATCHED = re.compile(rb"\x0f[\x30\x32]|\xeb\xfe")
 _PAGE = 0x1000
 _READ_AHEAD = 16 * _PAGE

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from mcutil.microcode import intel
 from mcutil.microcode.signature import Signature
 
+CPUID, RDMSR, WRMSR = b"\x0f\xa2", b"\x0f\x32", b"\x0f\x30"
 MSR_PLATFORM_ID = 0x17
 MSR_UPDATE_TRIGGER = 0x79
 MSR_REVISION = 0x8B

@@ -7,8 +7,8 @@ import unicorn
 from unicorn import x86_const as x86
 
 from mcutil.images.memory import MemoryMap
-from mcutil.rehearsal.address_space import RDMSR, WRMSR, AddressSpace
-from mcutil.rehearsal.cpu import MSR_UPDATE_TRIGGER, ModelCpu
+from mcutil.rehearsal.address_space import AddressSpace
+from mcutil.rehearsal.cpu import MSR_UPDATE_TRIGGER, RDMSR, WRMSR, ModelCpu
 from mcutil.rehearsal.ports import Ports
 
 INSTRUCTION_LIMIT = 1_000_000

@@ -12,8 +12,8 @@ from mcutil.catalog.facts import Hazard, Record
 from mcutil.catalog.fixes import FixState, fix_statuses
 from mcutil.catalog.selection import newest_records
 from mcutil.catalog.store import Store
-from mcutil.cli.output import hex_or_none, printable
-from mcutil.microcode.update import Vendor
+from mcutil.cli.output import printable
+from mcutil.microcode.update import Vendor, hex_or_none
 
 Entry = dict[str, Any]
 

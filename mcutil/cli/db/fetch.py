@@ -15,7 +15,7 @@ from mcutil.cli import options, output
 from mcutil.cli.db.import_ import search_image
 from mcutil.errors import InputError, Refusal
 from mcutil.microcode.signature import Signature
-from mcutil.microcode.update import Vendor, format_revision
+from mcutil.microcode.update import Vendor, format_revision, hex_or_none
 
 if TYPE_CHECKING:
     from mcutil.catalog.fetch import Delivery
@@ -100,7 +100,7 @@ def _wanted(catalog: Catalog, requests: list[tuple[CpuChoice, int | None]], ever
 
 def _identity_json(cpu: Signature, revision: int, sha256: str) -> dict[str, object]:
     numbers = {"cpuid": cpu.cpuid, "platforms": cpu.platforms, "revision": revision}
-    return {key: output.hex_or_none(value) for key, value in numbers.items()} | {"sha256": sha256}
+    return {key: hex_or_none(value) for key, value in numbers.items()} | {"sha256": sha256}
 
 
 def _delivery_json(delivery: "Delivery") -> dict[str, object]:

@@ -8,8 +8,8 @@ from mcutil.catalog.facts import Guidance
 from mcutil.catalog.profile import Profile, Standing, Step, profile
 from mcutil.cli import options, output
 from mcutil.cli.db.entries import Entry, entries, hazard_json
-from mcutil.cli.output import hex_or_none
 from mcutil.errors import Refusal
+from mcutil.microcode.update import hex_or_none
 
 
 @click.command("show", epilog=f"CPU is {options.CPU_FORMS}.")

@@ -18,6 +18,8 @@ LARGEST_FILE = 0xFFFFFF
 
 # AMI's boot block takes a GUID of all ones for the end of the volume, so its pad files need a name.
 AMI_PAD_FILE = UUID("e4536585-7909-4a60-b5c6-ecdea6ebfb54")
+AMI_VARIABLES_FILE = UUID("cef5b9a3-476d-497f-9fdc-e98143e0422c")
+FIT_FILE = UUID("b52282ee-9b66-44b9-b1cf-7e5040f787c1")
 VOLUME_TOP_FILE = UUID("1ba0062e-c779-4582-8566-336ae8f78f09")
 
 # The bit means a long header in volumes of revision 2, and a tail of two bytes in those of revision 1.

@@ -3,6 +3,7 @@
 from uuid import UUID
 
 from mcutil.images.uefi.bare_runs import FLASH_MAP_MAGIC
+from mcutil.images.uefi.ffs import AMI_VARIABLES_FILE
 from mcutil.images.uefi.microcode_file import AMI_MICROCODE_FILE
 from mcutil.images.uefi.tree import Tree
 from mcutil.images.uefi.volume import APPLE_MICROCODE_VOLUME
@@ -10,7 +11,7 @@ from mcutil.images.uefi.volume import APPLE_MICROCODE_VOLUME
 _AMI_FILES = {
     AMI_MICROCODE_FILE.bytes_le,
     UUID("3fd1d3a2-99f7-420b-bc69-8bb1d492a332").bytes_le,  # ROM layout and firmware id
-    UUID("cef5b9a3-476d-497f-9fdc-e98143e0422c").bytes_le,  # NVAR store
+    AMI_VARIABLES_FILE.bytes_le,
 }
 # Aptio V took over EDK2's PEI core; Aptio IV has one of its own.
 _APTIO_IV_PEI_CORE = UUID("92685943-d810-47ff-a112-cc8490776a1f").bytes_le
