@@ -6,7 +6,7 @@ import click
 
 from mcutil.catalog.catalog import load_catalog
 from mcutil.cli import options, output
-from mcutil.cli.request_options import consent_options
+from mcutil.cli.request_options import consent_arguments, consent_options
 from mcutil.cli.results_json import check_json
 from mcutil.images.load import load_image
 from mcutil.update.check.report import CheckReport
@@ -37,11 +37,12 @@ def command(path: Path, original: Path | None, consent: Request, member: str | N
     if as_json:
         output.print_json({"path": str(path), "family": image.family.name, **check_json(report)})
     else:
-        _print(path, original, report)
+        _print(path, original, report, [*options.member_arguments(member), *consent_arguments(consent)])
     click.get_current_context().exit(output.Exit.DONE if report.passed else output.Exit.FINDING)
 
 
-def _print(path: Path, original: Path | None, report: CheckReport) -> None:
+def _print(path: Path, original: Path | None, report: CheckReport, repeated: list[str]) -> None:
+    """`repeated` are the options that the next command needs as well."""
     from mcutil.cli import check_view, screen
 
     if report.runs:
@@ -55,9 +56,9 @@ def _print(path: Path, original: Path | None, report: CheckReport) -> None:
             screen.warnings([_FAILED_READ_BACK])
     elif original:
         prepare = output.shell_command(
-            ["mcutil", "flash", "prepare", path, "--original", original, "-o", "usb"]
+            ["mcutil", "flash", "prepare", path, "--original", original, *repeated, "-o", "usb"]
         )
         screen.next_step("No fault was found. If it is yet to be flashed, get the files ready:", prepare)
     else:
-        compare = output.shell_command(["mcutil", "check", path, "--original", "STOCK.ROM"])
+        compare = output.shell_command(["mcutil", "check", path, "--original", "STOCK.ROM", *repeated])
         screen.next_step("No fault was found. An edited image shows more against its original:", compare)

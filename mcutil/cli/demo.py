@@ -49,7 +49,7 @@ def command(keep: Path | None, as_json: bool) -> None:
 
     screen.console.print("A made-up board with synthetic microcode, which no real CPU would load.")
     screen.heading(f"1. mcutil scan --deep {_NAME}")
-    scan_view.print_scan([replace(scanned, path=_NAME)])
+    scan_view.print_scan([replace(scanned, path=_NAME)], deep=True)
     screen.heading(f"2. mcutil rehearse {_NAME}")
     check_view.print_runs(before)
     screen.heading(f"3. mcutil update {_NAME}")

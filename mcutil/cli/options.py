@@ -52,3 +52,7 @@ source_option = click.option(
 )
 offline_option = click.option("--offline", is_flag=True, help="Download nothing.")
 member_option = click.option("--member", metavar="NAME", help="Which image, if an archive holds several.")
+
+
+def member_arguments(member: str | None) -> list[str]:
+    return ["--member", member] if member else []

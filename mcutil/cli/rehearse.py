@@ -35,7 +35,7 @@ def command(path: Path, choices: tuple[CpuChoice, ...], member: str | None, as_j
     if as_json:
         output.print_json({"path": str(path), "family": image.family.name, "runs": runs_json(runs)})
     else:
-        _print(path, runs, status)
+        _print(path, member, runs, status)
     click.get_current_context().exit(status)
 
 
@@ -48,7 +48,7 @@ def _status(runs: Sequence[Run]) -> output.Exit:
     return output.Exit.INCONCLUSIVE if doubtful else output.Exit.DONE
 
 
-def _print(path: Path, runs: Sequence[Run], status: output.Exit) -> None:
+def _print(path: Path, member: str | None, runs: Sequence[Run], status: output.Exit) -> None:
     from mcutil.cli import check_view, screen
 
     screen.heading(f"Rehearsal of {path}")
@@ -60,4 +60,5 @@ def _print(path: Path, runs: Sequence[Run], status: output.Exit) -> None:
         "Test the rest of the image:" if status is output.Exit.DONE else "Compare it with the stock image:"
     )
     original = [] if status is output.Exit.DONE else ["--original", "STOCK.ROM"]
-    screen.next_step(advice, output.shell_command(["mcutil", "check", path, *original]))
+    words = ["mcutil", "check", path, *original, *options.member_arguments(member)]
+    screen.next_step(advice, output.shell_command(words))

@@ -99,6 +99,11 @@ def consent_options(command: _Command) -> _Command:
     return with_consent
 
 
+def consent_arguments(request: Request) -> Iterator[str]:
+    """The part of a request that `check` and `flash` take."""
+    return as_arguments(Request(cpus=request.cpus, pins=request.pins))
+
+
 def as_arguments(request: Request) -> Iterator[str]:
     for choice in request.cpus:
         yield from ("--cpu", choice.text)

@@ -45,7 +45,7 @@ def command(paths: tuple[Path, ...], deep: bool, as_json: bool) -> None:
         from mcutil.cli.scan_view import print_scan, print_scan_next_step
 
         found, errors = _scan_all(paths, _scan, deep)
-        print_scan(found)
+        print_scan(found, deep=deep)
         print_scan_next_step(found, paths)
     for error in errors:
         output.complain(error)

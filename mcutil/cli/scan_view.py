@@ -24,7 +24,7 @@ _STYLES = {
 _WORTH_A_WARNING = {HazardKind.RECALLED, HazardKind.RELABELLED, HazardKind.UNSTABLE, HazardKind.MISSING_FIX}
 
 
-def print_scan(files: Sequence[ScannedFile]) -> None:
+def print_scan(files: Sequence[ScannedFile], *, deep: bool) -> None:
     for file in files:
         screen.heading(f"{file.path}: {file.family}" if file.is_image else file.path)
         for note in file.notes:
@@ -32,7 +32,8 @@ def print_scan(files: Sequence[ScannedFile]) -> None:
         for place, updates in groupby(file.updates, key=lambda update: update.place):
             _print_updates(place, list(updates))
         if not file.updates and file.is_image:
-            screen.console.print("No microcode was found outside its compressed modules; --deep looks there.")
+            unsearched = "" if deep else " outside its compressed modules; --deep looks there"
+            screen.console.print(f"No microcode was found{unsearched}.")
         screen.warnings(dict.fromkeys(warning for update in file.updates for warning in _warnings(update)))
     if not files:
         screen.console.print("There is no firmware or microcode here.")

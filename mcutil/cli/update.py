@@ -13,7 +13,7 @@ from mcutil.catalog.catalog import load_catalog
 from mcutil.catalog.supply import Supply
 from mcutil.cli import options, output
 from mcutil.cli.recovery import print_recovery, recovery_json
-from mcutil.cli.request_options import as_arguments, request_options
+from mcutil.cli.request_options import as_arguments, consent_arguments, request_options
 from mcutil.cli.results_json import update_json
 from mcutil.errors import InputError, Refusal
 from mcutil.flash.recovery import assess_recovery
@@ -49,22 +49,21 @@ class _Call:
         return (self.target or self.path.parent) / f"mod_{name}"
 
     def again(self, request: Request) -> str:
-        words = ["mcutil", "update", self.path, *as_arguments(request), *self._member_words]
+        words = [
+            "mcutil",
+            "update",
+            self.path,
+            *as_arguments(request),
+            *options.member_arguments(self.member),
+        ]
         words += ["-o", self.target] if self.target else []
         words += [word for source in self.sources for word in ("--source", source)]
         return output.shell_command(words + ["--offline"] * self.offline + ["--dry-run"] * self.dry_run)
 
     def prepare(self, target: Path, request: Request, *, needs_cpu: bool) -> str:
-        consent = [
-            *as_arguments(Request(cpus=request.cpus, pins=request.pins)),
-            *["--cpu", "YOURS"] * needs_cpu,
-        ]
-        words = ["mcutil", "flash", "prepare", target, "--original", self.path, *self._member_words]
-        return output.shell_command([*words, *consent, "-o", "usb"])
-
-    @property
-    def _member_words(self) -> list[str]:
-        return ["--member", self.member] if self.member else []
+        words = ["mcutil", "flash", "prepare", target, "--original", self.path]
+        words += [*options.member_arguments(self.member), *consent_arguments(request)]
+        return output.shell_command([*words, *["--cpu", "YOURS"] * needs_cpu, "-o", "usb"])
 
 
 @click.command("update")

@@ -3,16 +3,19 @@
 import errno
 import json
 import os
+import shlex
+import zipfile
 
 import pytest
 
 from mcutil.cli import output
 from mcutil.cli import scan as scan_command
+from mcutil.demo.board import Board, build_board
 from mcutil.machine import identity
 from mcutil.microcode.signature import Signature
 from mcutil.microcode.synthetic import synthetic_update
 from mcutil.microcode.update import Vendor
-from tests.images.boards import HASWELL, IVY, NEW_IVY, NEW_SANDY, board, loaded
+from tests.images.boards import HASWELL, IVY, NEW_IVY, NEW_SANDY, OLD_IVY, board, loaded
 
 
 @pytest.fixture
@@ -86,6 +89,26 @@ def test_scan_in_several_processes_gives_the_same_result(mcutil, tmp_path, monke
     alone = mcutil("scan", tmp_path, "--json").stdout
     monkeypatch.setattr(scan_command, "_WORTH_SHARING", 0)
     assert mcutil("scan", tmp_path, "--json").stdout == alone
+
+
+def test_deep_scan_does_not_advise_a_deep_scan(mcutil, tmp_path):
+    (tmp_path / "bare.rom").write_bytes(build_board(Board(updates=(), fit=False)))
+    assert "--deep looks there" in mcutil("scan", tmp_path / "bare.rom").stdout
+    assert "No microcode was found." in mcutil("scan", tmp_path / "bare.rom", "--deep").stdout
+
+
+def test_proposed_command_repeats_the_options_that_it_needs(mcutil, tmp_path, monkeypatch):
+    def proposed(*arguments):
+        return shlex.split(mcutil(*arguments).stdout.splitlines()[-1])[1:]
+
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile("two.zip", "w") as archive:
+        archive.writestr("A.ROM", board())
+        archive.writestr("B.ROM", board(spare=1024))
+    (tmp_path / "mod.rom").write_bytes(board(OLD_IVY, spare=3072))
+    assert mcutil(*proposed("rehearse", "two.zip", "--member", "A.ROM")).exit_code == 0
+    against = ["mod.rom", "--original", "two.zip", "--member", "A.ROM", "--cpu", "306a9"]
+    assert proposed("check", *against) == ["flash", "prepare", *against, "-o", "usb"]
 
 
 def test_update_shows_revisions_map_rehearsal_and_the_next_step(update_board, tmp_path):
