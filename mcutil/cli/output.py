@@ -32,8 +32,15 @@ def shell_command(words: Iterable[object]) -> str:
     arguments = [str(word) for word in words]
     if os.name != "nt":
         return shlex.join(arguments)
-    # Quotes keep both cmd and PowerShell from reading & or ( in a name; no Windows name can hold one itself.
-    return " ".join(word if re.fullmatch(r"[\w.:=/\\-]+", word) else f'"{word}"' for word in arguments)
+    return " ".join(map(windows_word, arguments))
+
+
+def windows_word(text: str) -> str:
+    """One argument for both cmd and PowerShell, which have no escape character in common."""
+    if re.fullmatch(r"[\w.:=/\\-]+", text):
+        return text
+    # These work even between quotes. mcutil expands wildcards on Windows, so the file is still found.
+    return '"' + re.sub('[$%!`"\u201c-\u201e]', "?", text) + '"'
 
 
 def print_json(result: Mapping[str, object]) -> None:

@@ -111,6 +111,19 @@ def test_proposed_command_repeats_the_options_that_it_needs(mcutil, tmp_path, mo
     assert proposed("check", *against) == ["flash", "prepare", *against, "-o", "usb"]
 
 
+@pytest.mark.parametrize(
+    ("name", "word"),
+    [
+        (r"C:\Bücher\BIOS.ROM", r"C:\Bücher\BIOS.ROM"),
+        ("a & b (1).rom", '"a & b (1).rom"'),
+        ("mod_$01D3000.FL1", '"mod_?01D3000.FL1"'),
+        ("$(calc)%TEMP%`n\u201d;calc.rom", '"?(calc)?TEMP??n?;calc.rom"'),
+    ],
+)
+def test_name_stays_text_in_a_command_for_windows(name, word):
+    assert output.windows_word(name) == word
+
+
 def test_update_shows_revisions_map_rehearsal_and_the_next_step(update_board, tmp_path):
     result = update_board()
     text = " ".join(result.stdout.split())
