@@ -1,7 +1,7 @@
 """The files and the instructions for a flash with the maker's own tool."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mcutil.errors import Refusal
 from mcutil.flash import own_data
@@ -15,6 +15,10 @@ from mcutil.images.load import Download
 _READ_BACK = "READBACK.BIN"
 _AMI_FAMILIES = ("aptio4", "aptio5", "amibios8")
 _SHIP_WHOLE_CHIPS = (Maker.ASROCK, Maker.ASUS, Maker.GIGABYTE, Maker.MSI)
+_TAKEN_FOR_A_DUMP = (
+    "The original is taken for a dump only because it is a BIOS region alone. If it was not read from this "
+    "very board, writing it wipes the board's serial numbers: stop, and prepare it again with --download."
+)
 _Words = tuple[str, ...]
 
 
@@ -66,16 +70,20 @@ def prepare_kit(
             "Written as a dump, it would wipe the board's own data."
         )
     maker = maker or assessment.board.maker
-    if _looks_like_a_dump(original.image.frame, maker) if is_dump is None else is_dump:
+    frame = original.image.frame
+    may_be_dump = is_dump is None and not frame.capsule
+    if is_dump or (may_be_dump and own_data.is_used(frame)):
         form = form_for_dump(image)
+    elif may_be_dump and maker in _SHIP_WHOLE_CHIPS and _is_region_alone(frame):
+        form = replace(form_for_dump(image), warnings=(_TAKEN_FOR_A_DUMP,))
     else:
         form = form_for_download(image, original, maker, assessment)
     return Kit(form, original.image.data, image.family.name)
 
 
-def _looks_like_a_dump(frame: Frame, maker: Maker) -> bool:
-    is_region_alone = not frame.regions and len(frame.data).bit_count() > 1
-    return not frame.capsule and (own_data.is_used(frame) or (is_region_alone and maker in _SHIP_WHOLE_CHIPS))
+def _is_region_alone(frame: Frame) -> bool:
+    """The size of a chip is a power of two."""
+    return not frame.regions and len(frame.data).bit_count() > 1
 
 
 def _before() -> Iterator[Instruction]:

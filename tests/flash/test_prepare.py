@@ -113,6 +113,12 @@ def test_dump_gets_fpt_and_afu_with_a_read_back(prepare, sample, updated):
         assert command in checklist()
 
 
+@pytest.mark.parametrize(("options", "is_guess"), [([], True), (["--dump"], False)])
+def test_dump_that_only_its_size_suggests_is_called_a_guess(prepare, sample, updated, options, is_guess):
+    result = prepare(*options, image=updated(boards.H61M), original=sample(boards.H61M).read_bytes())
+    assert bool(result["warnings"]) == ("prepare it again with --download" in checklist()) == is_guess
+
+
 def test_saved_variables_give_a_dump_away(prepare, stock, mod):
     assert prepare(image=in_use(mod), original=in_use(stock))["flasher"] == "fpt"
 
