@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -12,15 +13,16 @@ from mcutil.catalog.tables import Row, read_vulnerabilities
 from mcutil.errors import InputError
 from mcutil.microcode.signature import Signature
 
-_FIRST_HEADING = re.compile(r"family_model[\" ]*(?P<delimiter>[,;\t|])", re.IGNORECASE)
+# With the delimiter behind it, or before it in the last column.
+_MODEL_HEADING = re.compile(r'(?i)family_model[" ]*([,;\t|])|([,;\t|])[" ]*cpuid family_model[" ]*[\r\n]')
 _MODEL = re.compile(r"(?P<family>[0-9a-f]{1,2})_(?P<model>[0-9a-f]{2})h?")
 _ADVISORY = re.compile(r"\bSA-(\d{5})\b", re.IGNORECASE)
-_HEADING_REACH = 4096
+_HEADING_REACH = 0x4000
 _SIZE_LIMIT = 4 * limits.MIB
 
 
 def is_affected_list(data: bytes) -> bool:
-    return bool(_FIRST_HEADING.search(files.decode_text(data[:_HEADING_REACH])))
+    return bool(_MODEL_HEADING.search(files.decode_text(data[:_HEADING_REACH])))
 
 
 def parse_affected_list(name: str, data: bytes) -> list[Row]:
@@ -45,13 +47,13 @@ def parse_affected_list(name: str, data: bytes) -> list[Row]:
 
 def _cells(name: str, data: bytes) -> list[list[str]]:
     """From the headings on, in lower case and with plain spaces."""
-    text = files.decode_text(data[:_SIZE_LIMIT])
-    start = _FIRST_HEADING.search(text)
+    text = unicodedata.normalize("NFKC", files.decode_text(data[:_SIZE_LIMIT]))
+    start = _MODEL_HEADING.search(text)
     if not start or len(data) > _SIZE_LIMIT:
         raise InputError(f"{name} is not Intel's list of affected processors.")
     line_start = max(text.rfind(end, 0, start.start()) for end in "\r\n") + 1
     try:
-        reader = csv.reader(io.StringIO(text[line_start:], newline=""), delimiter=start["delimiter"])
+        reader = csv.reader(io.StringIO(text[line_start:], newline=""), delimiter=start[1] or start[2])
         return [[" ".join(cell.lower().split()).rstrip(".") for cell in line] for line in reader]
     except csv.Error as error:
         raise InputError(f"Cannot read {name}: {error}. Download it again.") from error

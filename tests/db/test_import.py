@@ -187,9 +187,10 @@ def test_both_editions_of_intels_list_are_read_by_model_and_not_by_cpuid(db, sam
     ("delimiter", "encoding", "title"),
     [(",", "utf-8", ""), (";", "utf-8-sig", "sep=;\r\n"), ("\t", "utf-16", "Affected\n\n")],
 )
-def test_later_edition_sharpens_what_scan_and_show_say(db, tmp_path, delimiter, encoding, title):
+@pytest.mark.parametrize("order", [1, -1], ids=["columns as published", "columns reversed"])
+def test_later_edition_sharpens_what_scan_and_show_say(db, tmp_path, delimiter, encoding, title, order):
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows(AFFECTED)
+    csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows(row[::order] for row in AFFECTED)
     (tmp_path / "list.csv").write_bytes((title + text.getvalue()).encode(encoding))
     db("import", tmp_path)
     catalog = load_catalog()
