@@ -117,7 +117,8 @@ def _checklist(kit: Kit, assessment: Assessment, consent: Request) -> Iterator[s
     yield ""
     for number, instruction in enumerate(kit.instructions, 1):
         yield from wrapped(f"[ ] {number}. ", instruction.text)
-        yield from (f"         {output.shell_command(words)}" for words in instruction.commands)
+        # Wherever the page is made, its commands are for Windows.
+        yield from (f"         {' '.join(map(output.windows_word, words))}" for words in instruction.commands)
 
 
 def _print_check(path: Path, report: CheckReport, assessment: Assessment) -> None:
