@@ -1,12 +1,14 @@
 """Absolute addresses that would lead astray after an edit. Only those in the FIT are rewritten."""
 
 import re
-from collections.abc import Iterator, Set
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
 from itertools import groupby
 
 from mcutil.images.area import Area, Room
 from mcutil.images.image import Image
 from mcutil.images.layer import Layer, PackedLayer
+from mcutil.images.spans import subtract
 from mcutil.microcode.intel import HEADER_SIZE
 from mcutil.microcode.marker import Marker
 from mcutil.update.place import Placed
@@ -18,10 +20,11 @@ def stale_pointers(original: Image, edited: Image, placed: Placed) -> Iterator[s
     if area.layer is not original.frame.layer:
         return
     addresses = set(map(original.family.memory.address, _vacated(edited, placed)))
+    exempt = _exempt_spans(original, area)
     for layer in original.layers:
-        for hit, address in _stored(layer.data, addresses):
-            if not any(hit in span for span in _holds_no_pointer(original, layer, area)):
-                yield f"{address:#x} is also stored {layer.qualify(f'at {hit:#x}')}"
+        spans = subtract([range(len(layer.data))], exempt[layer])
+        for hit, address in _stored(layer.data, spans, addresses):
+            yield f"{address:#x} is also stored {layer.qualify(f'at {hit:#x}')}"
 
 
 def _vacated(edited: Image, placed: Placed) -> Iterator[int]:
@@ -37,18 +40,21 @@ def _vacated(edited: Image, placed: Placed) -> Iterator[int]:
             yield offset
 
 
-def _stored(data: bytes, addresses: Set[int]) -> Iterator[tuple[int, int]]:
-    """Where each lies. Those with the same upper half share one pass."""
+def _stored(data: bytes, spans: Sequence[range], addresses: Set[int]) -> Iterator[tuple[int, int]]:
+    """Each that starts in one of the spans, and where. Those with the same upper half share one pass."""
     for upper, group in groupby(sorted(addresses), key=lambda address: address >> 16):
         spellings = b"|".join(re.escape(address.to_bytes(4, "little")) for address in group)
-        for hit in Marker(upper.to_bytes(2, "little"), b"(?<=%b)" % spellings).offsets(data, 0, len(data)):
-            yield hit - 2, int.from_bytes(data[hit - 2 : hit + 2], "little")
+        upper_half = Marker(upper.to_bytes(2, "little"), b"(?<=%b)" % spellings)
+        for span in spans:
+            for hit in upper_half.offsets(data, span.start + 2, span[-1] + 4):
+                yield hit - 2, int.from_bytes(data[hit - 2 : hit + 2], "little")
 
 
-def _holds_no_pointer(image: Image, layer: Layer, area: Area) -> Iterator[range]:
-    """A compressed stream spells addresses by chance. What it unpacks to is searched."""
-    yield from (
-        each.stream for each in image.layers if isinstance(each, PackedLayer) and each.parent is layer
-    )
-    if layer is area.layer:
-        yield from (area.extent, *(fit.span for fit in (*image.fits, *image.spare_fits)))
+def _exempt_spans(image: Image, area: Area) -> defaultdict[Layer, list[range]]:
+    spans: defaultdict[Layer, list[range]] = defaultdict(list)
+    spans[area.layer] += [area.extent, *(fit.span for fit in (*image.fits, *image.spare_fits))]
+    # A compressed stream spells addresses by chance. What it unpacks to is searched.
+    for layer in image.layers:
+        if isinstance(layer, PackedLayer):
+            spans[layer.parent].append(layer.stream)
+    return spans
