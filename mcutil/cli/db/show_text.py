@@ -9,7 +9,7 @@ from mcutil.cli import screen
 from mcutil.cli.db.entries import Entry, entries
 from mcutil.cli.db.list_ import remarks
 from mcutil.microcode.signature import Signature
-from mcutil.microcode.update import Vendor, format_revision
+from mcutil.microcode.update import Vendor, format_revision, hex_or_none
 
 _MEANS = {
     "mcu": "microcode",
@@ -94,7 +94,7 @@ def _ruling(row: Guidance) -> str:
 
 
 def _span(hazard: Hazard) -> str:
-    first, last = (None if each is None else format_revision(each) for each in (hazard.first, hazard.last))
+    first, last = hex_or_none(hazard.first), hex_or_none(hazard.last)
     if first and last:
         return first if first == last else f"{first} to {last}"
     return f"from {first}" if first else f"up to {last}" if last else "any"
